@@ -5,6 +5,8 @@
 //! Each contestant wraps a service that answers at once. A request's time runs from `call` until
 //! its response is dropped, less that of the bare service. No socket is involved.
 //!
+//! The floor is the ratio of a layer that does all the work but the limit, so no limiter can go below it.
+//!
 //! `tower_governor` makes a new clock for each denial, which runs CPUID. A virtual machine traps
 //! that instruction, so expect its denials to be much cheaper on bare metal.
 
@@ -19,9 +21,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use http::{HeaderName, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use quanta::Clock;
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceBuilder, service_fn};
 use tower_governor::governor::GovernorConfigBuilder;
 use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
 use tower_governor::{GovernorError, GovernorLayer};
@@ -31,6 +33,8 @@ use weirgate::tower::{GateLayer, Identity, RateLimitHeaders};
 const BATCH: usize = 64;
 const ROUNDS: usize = 1_000;
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -44,8 +48,8 @@ struct Case {
 fn main() {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     println!("Nanoseconds added per request. The target ratio is 0.5 or less.\n");
-    println!("| Case | weirgate | p50 | p99 | tower_governor | p50 | p99 | Ratio |");
-    println!("|---|---|---|---|---|---|---|---|");
+    println!("| Case | weirgate | p50 | p99 | tower_governor | p50 | p99 | Ratio | Floor |");
+    println!("|---|---|---|---|---|---|---|---|---|");
     for (callers, in_router) in [(100, false), (10_000, false), (10_000, true)] {
         for bits in 0..8 {
             let [by_api_key, headers, denied] = [1, 2, 4].map(|bit| bits & bit != 0);
@@ -55,6 +59,17 @@ fn main() {
             }
         }
     }
+}
+
+/// The case's service behind a layer. A function's bounds would be longer than its body.
+macro_rules! behind {
+    ($case:expr, $layer:expr) => {
+        if $case.in_router {
+            Contestant::new(router().layer($layer).with_state(()))
+        } else {
+            Contestant::new(Layer::layer(&$layer, service_fn(answer)))
+        }
+    };
 }
 
 impl Case {
@@ -68,7 +83,7 @@ impl Case {
 
     fn run(self) {
         let theirs = if self.by_api_key { self.theirs(ApiKey) } else { self.theirs(PeerIpKeyExtractor) };
-        let mut contestants = [self.bare(), self.ours(), theirs];
+        let mut contestants = [self.bare(), self.hollow(), self.ours(), theirs];
         for contestant in &mut contestants {
             for caller in 0..self.callers {
                 (contestant.send)(vec![request(caller)], None);
@@ -79,7 +94,7 @@ impl Case {
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..ROUNDS {
             for (index, contestant) in contestants.iter_mut().enumerate() {
-                let expected = if self.allowed || index == 0 { BATCH } else { 0 };
+                let expected = if self.allowed || index < 2 { BATCH } else { 0 };
                 let mut batch = || (0..BATCH).map(|_| request(rng.u32(..self.callers))).collect();
                 // Reading the clock costs about as much as a decision, so means come from batches.
                 let (requests, start) = (batch(), clock.raw());
@@ -90,14 +105,35 @@ impl Case {
             }
         }
 
-        let [bare, ours, theirs] = &contestants;
+        let [bare, hollow, ours, theirs] = &contestants;
         let (ours, theirs) = (ours.added_to(bare), theirs.added_to(bare));
         let cells = [ours, theirs].concat().iter().map(|ns| format!("{ns:.0}")).collect::<Vec<_>>();
-        println!("| {} | {} | {:.2} |", self.name(), cells.join(" | "), ours[0] / theirs[0]);
+        let floor = if self.allowed { format!("{:.2}", hollow.added_to(bare)[0] / theirs[0]) } else { String::new() };
+        println!("| {} | {} | {:.2} | {floor} |", self.name(), cells.join(" | "), ours[0] / theirs[0]);
     }
 
     fn bare(self) -> Contestant {
         if self.in_router { Contestant::new(router().with_state(())) } else { Contestant::new(service_fn(answer)) }
+    }
+
+    /// Finds the key, and adds two constant headers.
+    fn hollow(self) -> Contestant {
+        let find_key = move |request: Request<Body>| {
+            if self.by_api_key {
+                black_box(api_key(request.headers()));
+            } else {
+                black_box(request.extensions().get::<ConnectInfo<SocketAddr>>());
+            }
+            request
+        };
+        let add_headers = move |mut response: Response<Body>| {
+            if self.headers {
+                response.headers_mut().append(RATELIMIT, const { HeaderValue::from_static("1") });
+                response.headers_mut().append(RATELIMIT_POLICY, const { HeaderValue::from_static("1") });
+            }
+            response
+        };
+        behind!(self, ServiceBuilder::new().map_request(find_key).map_response(add_headers))
     }
 
     fn ours(self) -> Contestant {
@@ -110,29 +146,18 @@ impl Case {
         if !self.headers {
             layer = layer.headers(RateLimitHeaders::None);
         }
-        if self.in_router {
-            Contestant::new(router().layer(layer).with_state(()))
-        } else {
-            Contestant::new(layer.layer(service_fn(answer)))
-        }
+        behind!(self, layer)
     }
 
     fn theirs<K: KeyExtractor<Key: Send + Sync> + Send + Sync + 'static>(self, key: K) -> Contestant {
         let (period, burst) =
             if self.allowed { (Duration::from_millis(1), 2000) } else { (Duration::from_hours(1), 1) };
         let mut config = GovernorConfigBuilder::default().period(period).burst_size(burst).key_extractor(key);
-        // Each choice is another type.
-        macro_rules! contestant {
-            ($config:expr) => {{
-                let layer = GovernorLayer::<_, _, Body>::new($config.finish().unwrap());
-                if self.in_router {
-                    Contestant::new(router().layer(layer).with_state(()))
-                } else {
-                    Contestant::new(layer.layer(service_fn(answer)))
-                }
-            }};
+        if self.headers {
+            behind!(self, GovernorLayer::<_, _, Body>::new(config.use_headers().finish().unwrap()))
+        } else {
+            behind!(self, GovernorLayer::<_, _, Body>::new(config.finish().unwrap()))
         }
-        if self.headers { contestant!(config.use_headers()) } else { contestant!(config) }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::request::Parts;
-use http::{HeaderMap, Method, Request};
+use http::{Extensions, HeaderMap, Method, Request};
 
 use super::address::Address;
 
@@ -18,17 +18,25 @@ pub struct Call<'a> {
     pub(super) path: &'a str,
     pub(super) tenant: Option<&'a [u8]>,
     pub(super) plan: Option<&'a str>,
-    pub(super) peer: Option<Address>,
+    peer: Peer<'a>,
     pub(super) headers: Option<&'a HeaderMap>,
     pub(super) cost: u64,
     pub(super) unit: Option<(&'a str, u64)>,
+}
+
+#[derive(Clone, Copy)]
+enum Peer<'a> {
+    Given(Option<Address>),
+    /// Looked up only if a limit needs it, as few of a tenant's do.
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    Within(&'a Extensions, fn(&Extensions) -> Option<IpAddr>),
 }
 
 impl<'a> Call<'a> {
     /// An anonymous request for `path`. A query string is ignored.
     #[inline(always)]
     pub fn new(method: &'a Method, path: &'a str) -> Self {
-        Self { method, path, tenant: None, plan: None, peer: None, headers: None, cost: 1, unit: None }
+        Self { method, path, tenant: None, plan: None, peer: Peer::Given(None), headers: None, cost: 1, unit: None }
     }
 
     /// The caller's key. Unless it has a plan, from [`plan`](Self::plan) or from the policy, the
@@ -49,8 +57,24 @@ impl<'a> Call<'a> {
     /// The address at the other end of the socket. Callers without one share a single bucket.
     #[inline(always)]
     pub fn peer(mut self, address: IpAddr) -> Self {
-        self.peer = Some(address.into());
+        self.peer = Peer::Given(Some(address.into()));
         self
+    }
+
+    /// [`peer`](Self::peer), for an address that `find` can find.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn peer_within(mut self, extensions: &'a Extensions, find: fn(&Extensions) -> Option<IpAddr>) -> Self {
+        self.peer = Peer::Within(extensions, find);
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&self) -> Option<Address> {
+        match self.peer {
+            Peer::Given(address) => address,
+            Peer::Within(extensions, find) => find(extensions).map(Address::from),
+        }
     }
 
     /// Where to find `X-Forwarded-For` and the identity header, if the peer is a trusted proxy.
@@ -103,7 +127,7 @@ impl fmt::Debug for Call<'_> {
         f.debug_struct("Call")
             .field("method", self.method)
             .field("plan", &self.plan)
-            .field("peer", &self.peer.map(IpAddr::from))
+            .field("peer", &self.address().map(IpAddr::from))
             .finish_non_exhaustive()
     }
 }

@@ -30,6 +30,7 @@ mod call;
 mod decision;
 pub(crate) mod fleet;
 mod handle;
+mod label;
 mod name;
 mod policy;
 mod quotas;
@@ -44,6 +45,8 @@ pub use call::Call;
 pub(crate) use decision::HeldSlots;
 pub use decision::{Account, Admission, Admitting, Cause, Charge, Denial, Permit, Standing, Waiting};
 pub use handle::Gate;
+#[cfg(feature = "tower")]
+pub(crate) use label::{KEPT_LABELS, Label};
 pub use policy::{ClusterSettings, Limits, Overload, Per, Policy, PolicyError, Route, Tenant, Warning};
 pub use report::{LimitUsage, Throttled};
 pub use watch::{PolicyFile, Watch};

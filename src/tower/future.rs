@@ -30,7 +30,7 @@ pin_project! {
     #[project = StateProjection]
     enum State<F, Q> {
         Queued { waiting: Waiting, queued: Option<Box<Q>> },
-        Called { #[pin] response: F, permit: Option<Permit>, headers: RateLimitHeaders },
+        Called { #[pin] response: F, permit: Permit, headers: RateLimitHeaders },
         Refused { response: Option<Box<Response<Bytes>>> },
     }
 }
@@ -44,25 +44,13 @@ struct Queued<S, B> {
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     #[inline(always)]
-    pub(super) fn decided(
-        verdict: Result<Permit, Denial>,
-        service: &mut S,
-        mut request: Request<B>,
-        layer: &GateLayer,
-    ) -> Self {
-        match verdict {
-            Ok(permit) => {
-                if let Some(account) = permit.account() {
-                    request.extensions_mut().insert(account);
-                }
-                let response = service.call(request);
-                Self { state: State::Called { response, permit: Some(permit), headers: layer.headers } }
-            }
-            Err(denial) => {
-                let response = refusal::respond(&denial, mem::take(request.headers_mut()), layer);
-                Self { state: State::Refused { response: Some(Box::new(response)) } }
-            }
-        }
+    pub(super) fn called(response: S::Future, permit: Permit, layer: &GateLayer) -> Self {
+        Self { state: State::Called { response, permit, headers: layer.headers } }
+    }
+
+    pub(super) fn refused(denial: &Denial, request: &mut Request<B>, layer: &GateLayer) -> Self {
+        let response = refusal::respond(denial, mem::take(request.headers_mut()), layer);
+        Self { state: State::Refused { response: Some(Box::new(response)) } }
     }
 
     #[cold]
@@ -76,8 +64,14 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     fn poll_queue(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         if let StateProjection::Queued { waiting, queued } = self.as_mut().project().state.project() {
             let verdict = ready!(Pin::new(waiting).poll(cx));
-            let Queued { mut service, request, layer } = *queued.take().expect(POLLED_AGAIN);
-            self.set(Self::decided(verdict, &mut service, request, &layer));
+            let Queued { mut service, mut request, layer } = *queued.take().expect(POLLED_AGAIN);
+            self.set(match verdict {
+                Ok(permit) => {
+                    open_account(&permit, &mut request);
+                    Self::called(service.call(request), permit, &layer)
+                }
+                Err(denial) => Self::refused(&denial, &mut request, &layer),
+            });
         }
         Poll::Ready(())
     }
@@ -94,16 +88,13 @@ where
         loop {
             match self.as_mut().project().state.project() {
                 StateProjection::Called { response, permit, headers } => {
-                    let response = ready!(response.poll(cx));
-                    let mut permit = permit.take().expect(POLLED_AGAIN);
-                    let mut response = response?;
-                    permit.responded();
+                    let mut response = ready!(response.poll(cx)).inspect_err(|_| drop(permit.take_slots()))?;
                     if *headers != RateLimitHeaders::None
-                        && let Some(standing) = permit.standing()
+                        && let Some((label, remaining)) = permit.tightest()
                     {
-                        headers.write(standing, None, response.headers_mut());
+                        headers.write(label, remaining, None, response.headers_mut());
                     }
-                    let slots = permit.into_slots();
+                    let slots = permit.take_slots();
                     return Poll::Ready(Ok(response.map(|body| ResponseBody::passed(body, slots))));
                 }
                 StateProjection::Refused { response } => {
@@ -113,5 +104,13 @@ where
                 StateProjection::Queued { .. } => ready!(self.as_mut().poll_queue(cx)),
             }
         }
+    }
+}
+
+/// Lets the handler reach the caller's limits.
+#[inline(always)]
+pub(super) fn open_account<B>(permit: &Permit, request: &mut Request<B>) {
+    if let Some(account) = permit.account() {
+        request.extensions_mut().insert(account);
     }
 }

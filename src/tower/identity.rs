@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{Extensions, HeaderMap, Method, Request, Uri};
 
+use crate::gate::Call;
+
 /// A request without its body, as shown to [`GateLayer::identify`](super::GateLayer::identify).
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -28,6 +30,18 @@ impl<'a, B> From<&'a Request<B>> for Head<'a> {
             uri: request.uri(),
             headers: request.headers(),
             extensions: request.extensions(),
+        }
+    }
+}
+
+impl<'a> Head<'a> {
+    /// An anonymous call, from `peer` or else from the address that the server recorded.
+    #[inline(always)]
+    pub(super) fn call(self, peer: Option<IpAddr>) -> Call<'a> {
+        let call = Call::new(self.method, self.uri.path()).headers(self.headers);
+        match peer {
+            Some(peer) => call.peer(peer),
+            None => call.peer_within(self.extensions, recorded_peer),
         }
     }
 }
@@ -65,8 +79,7 @@ impl fmt::Debug for Identity<'_> {
 }
 
 /// The socket's peer, wherever the server recorded it.
-#[inline]
-pub(super) fn peer(extensions: &Extensions) -> Option<IpAddr> {
+fn recorded_peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
         return Some(info.0.ip());

@@ -1,6 +1,7 @@
 //! The middleware's settings.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,9 +9,10 @@ use http::Response;
 use tower_layer::Layer;
 
 use super::{GateService, Head, Identity, RateLimitHeaders};
-use crate::gate::{Denial, Gate};
+use crate::gate::{Admission, Denial, Gate};
 
-type Identify = dyn Fn(Head<'_>) -> Option<Identity<'_>> + Send + Sync;
+/// The host's closure and the call that it leads to, compiled as one so that no [`Identity`] passes through memory.
+type AdmitIdentified = dyn Fn(&Gate, Head<'_>, Option<IpAddr>) -> Admission + Send + Sync;
 type OnDenial = dyn Fn(&Denial, &mut Response<Bytes>) + Send + Sync;
 
 /// Admits, delays or refuses each request as a [`Gate`] decides.
@@ -20,8 +22,8 @@ type OnDenial = dyn Fn(&Denial, &mut Response<Bytes>) + Send + Sync;
 /// [`GateService::peer`]. With none of them, all anonymous callers share one limit.
 #[derive(Clone)]
 pub struct GateLayer {
-    pub(super) gate: Gate,
-    pub(super) identify: Option<Arc<Identify>>,
+    gate: Gate,
+    identified: Option<Arc<AdmitIdentified>>,
     pub(super) on_denial: Option<Arc<OnDenial>>,
     pub(super) headers: RateLimitHeaders,
 }
@@ -29,7 +31,7 @@ pub struct GateLayer {
 impl GateLayer {
     /// Limits requests by `gate`. Keep a clone of the gate to reload it or read its metrics.
     pub fn new(gate: Gate) -> Self {
-        Self { gate, identify: None, on_denial: None, headers: RateLimitHeaders::default() }
+        Self { gate, identified: None, on_denial: None, headers: RateLimitHeaders::default() }
     }
 
     /// Takes the tenant and its plan from the host's own authentication.
@@ -39,7 +41,11 @@ impl GateLayer {
     /// the caller is anonymous.
     #[must_use]
     pub fn identify(mut self, identify: impl Fn(Head<'_>) -> Option<Identity<'_>> + Send + Sync + 'static) -> Self {
-        self.identify = Some(Arc::new(identify));
+        self.identified = Some(Arc::new(move |gate, head, peer| match identify(head) {
+            Some(Identity { key, plan: Some(plan) }) => gate.admit(&head.call(peer).tenant(&*key).plan(&plan)),
+            Some(Identity { key, plan: None }) => gate.admit(&head.call(peer).tenant(&*key)),
+            None => gate.admit(&head.call(peer)),
+        }));
         self
     }
 
@@ -57,6 +63,14 @@ impl GateLayer {
     pub fn on_denial(mut self, edit: impl Fn(&Denial, &mut Response<Bytes>) + Send + Sync + 'static) -> Self {
         self.on_denial = Some(Arc::new(edit));
         self
+    }
+
+    #[inline(always)]
+    pub(super) fn admit(&self, head: Head<'_>, peer: Option<IpAddr>) -> Admission {
+        match &self.identified {
+            Some(admit) => admit(&self.gate, head, peer),
+            None => self.gate.admit(&head.call(peer)),
+        }
     }
 }
 

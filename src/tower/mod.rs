@@ -27,6 +27,7 @@ mod body;
 mod future;
 mod headers;
 mod identity;
+mod ietf;
 mod layer;
 mod recent;
 mod refusal;

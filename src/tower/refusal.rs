@@ -23,8 +23,8 @@ pub(super) fn respond(denial: &Denial, mut headers: HeaderMap, layer: &GateLayer
     let grpc = headers.get(CONTENT_TYPE).filter(is_grpc).cloned();
     headers.clear();
     let retry_after = denial.retry_after_secs();
-    if let Some(standing) = denial.standing() {
-        layer.headers.write(standing, retry_after, &mut headers);
+    if let Some(label) = &denial.label {
+        layer.headers.write(label, 0, retry_after, &mut headers);
     }
     if let Some(content_type) = grpc {
         headers.insert(CONTENT_TYPE, content_type);

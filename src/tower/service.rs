@@ -8,8 +8,9 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 use tower_service::Service;
 
-use super::{GateLayer, ResponseBody, ResponseFuture, identity};
-use crate::gate::{Admission, Call};
+use super::future::open_account;
+use super::{GateLayer, ResponseBody, ResponseFuture};
+use crate::gate::Admission;
 
 /// A service behind a gate. [`GateLayer`] makes it.
 #[derive(Clone, Debug)]
@@ -31,22 +32,6 @@ impl<S> GateService<S> {
         self.peer = Some(address);
         self
     }
-
-    #[inline]
-    fn admit<B>(&self, request: &Request<B>) -> Admission {
-        let tenant = self.layer.identify.as_ref().and_then(|identify| identify(request.into()));
-        let mut call = Call::from(request);
-        if let Some(tenant) = &tenant {
-            call = call.tenant(&*tenant.key);
-            if let Some(plan) = &tenant.plan {
-                call = call.plan(plan);
-            }
-        }
-        if let Some(peer) = self.peer.or_else(|| identity::peer(request.extensions())) {
-            call = call.peer(peer);
-        }
-        self.layer.gate.admit(&call)
-    }
 }
 
 impl<S, B, R> Service<Request<B>> for GateService<S>
@@ -64,9 +49,13 @@ where
     }
 
     #[inline(always)]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        match self.admit(&request) {
-            Admission::Ready(verdict) => ResponseFuture::decided(verdict, &mut self.inner, request, &self.layer),
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        match self.layer.admit((&request).into(), self.peer) {
+            Admission::Ready(Ok(permit)) => {
+                open_account(&permit, &mut request);
+                ResponseFuture::called(self.inner.call(request), permit, &self.layer)
+            }
+            Admission::Ready(Err(denial)) => ResponseFuture::refused(&denial, &mut request, &self.layer),
             Admission::Waiting(waiting) => {
                 // The request takes along the service that was polled ready, and leaves a clone.
                 let clone = self.inner.clone();

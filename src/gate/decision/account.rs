@@ -64,7 +64,7 @@ impl Account {
     }
 
     fn claim(&self, unit: &str, estimate: u64, may_ask: bool) -> Admission {
-        let free = || Admission::Ready(Ok(Permit { standing: None, held: None }));
+        let free = || Admission::Ready(Ok(Permit { sole: None, held: None }));
         let Some(core) = &self.core else { return free() };
         let rules = &**core.rules.load();
         let guard = rules.guard_for(&self.tenant);

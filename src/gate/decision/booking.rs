@@ -125,7 +125,7 @@ impl Claim<'_> {
             Meter::Rate(ref rate) if check.max_wait.is_zero() || !*may_delay => {
                 match self.request(check, rate, now).verdict(Duration::ZERO) {
                     Ok(_) => Ok(()),
-                    Err(denied) => Err(Denial::by_rate(limit.name, rate.quota, denied)),
+                    Err(denied) => Err(Denial::by_rate(rate.label, denied)),
                 }
             }
             Meter::Rate(ref rate) => {
@@ -145,7 +145,7 @@ impl Claim<'_> {
             Meter::Rate(ref rate) if check.max_wait.is_zero() || booking.delay.is_some() => {
                 match self.request(check, rate, now).charge(Duration::ZERO) {
                     Ok((allowed, receipt)) => record(booking, index, limit, allowed, receipt),
-                    Err(denied) => return Err(Denial::by_rate(limit.name, rate.quota, denied)),
+                    Err(denied) => return Err(Denial::by_rate(rate.label, denied)),
                 }
             }
             Meter::Rate(ref rate) => {
@@ -171,7 +171,7 @@ impl Claim<'_> {
         let ask = |patience| {
             let answer = if charge { request.charge(patience) } else { request.verdict(patience) };
             answer.map(|(allowed, receipt)| (allowed, receipt, None)).map_err(|denied| {
-                let denial = Denial::by_rate(check.limit.name, rate.quota, denied);
+                let denial = Denial::by_rate(rate.label, denied);
                 if denial.cause == Cause::Rate { Denial { cause: Cause::QueueFull, ..denial } } else { denial }
             })
         };

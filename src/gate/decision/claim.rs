@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::booking::Delay;
 use super::held::{Held, Pooled};
-use super::{Admission, Cause, Charge, Denial, Permit, Standing, Waiting};
+use super::{Admission, Cause, Charge, Denial, Permit, Waiting};
 use crate::Priority;
 use crate::gate::address::Network;
 use crate::gate::fleet::Answer;
@@ -222,11 +222,9 @@ impl Claim<'_> {
         if let Some((_, estimate)) = self.terms.costs.unit {
             held.charge = Charge::new(self, &held, estimate);
         }
-        let standing = held.enforced.tightest.map(|(index, remaining)| {
-            let limit = self.checks[index].limit;
-            Standing::new(limit.name, limit.rate().quota, remaining)
-        });
-        Admission::Ready(Ok(Permit { standing, held: Some(held) }))
+        let label = |index: usize| self.checks[index].limit.rate().label;
+        held.tightest = held.enforced.tightest.map(|(index, remaining)| (label(index), remaining));
+        Admission::Ready(Ok(Permit { sole: None, held: Some(held) }))
     }
 
     /// Gives back all that was granted, but for the charge of the check `kept`.

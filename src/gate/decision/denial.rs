@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::gate::fleet::Refusal;
+use crate::gate::label::Label;
 use crate::gate::name::Name;
-use crate::gate::quotas::time_for;
 use crate::{Denied, Quota, Reason};
 
 /// The retry time of denials that end when other requests do.
@@ -41,7 +41,7 @@ pub struct Denial {
     pub(super) name: Name,
     pub(super) cause: Cause,
     pub(super) retry_after: Option<Duration>,
-    pub(super) quota: Option<Quota>,
+    pub(crate) label: Option<Label>,
     /// When it was decided, if that is known without reading the clock.
     pub(super) at: Option<u64>,
 }
@@ -49,29 +49,29 @@ pub struct Denial {
 impl Denial {
     pub(super) fn plain(name: Name, cause: Cause) -> Self {
         let passes = matches!(cause, Cause::InFlight | Cause::Overloaded | Cause::Unavailable);
-        Self { name, cause, retry_after: passes.then_some(SOON), quota: None, at: None }
+        Self { name, cause, retry_after: passes.then_some(SOON), label: None, at: None }
     }
 
     #[inline(always)]
-    pub(super) fn by_rate(name: Name, quota: Quota, denied: Denied) -> Self {
+    pub(super) fn by_rate(label: Label, denied: Denied) -> Self {
         match denied.reason() {
             Reason::Overloaded => Self::plain(Name::OVERLOAD, Cause::Overloaded),
-            _ => Self { at: Some(denied.now), ..Self::until(name, quota, denied.retry_after()) },
+            _ => Self { at: Some(denied.now), ..Self::until(label, denied.retry_after()) },
         }
     }
 
-    pub(super) fn by_fleet(name: Name, quota: Quota, refusal: &Refusal) -> Self {
+    pub(super) fn by_fleet(label: Label, refusal: &Refusal) -> Self {
         if refusal.unavailable {
-            Self::plain(name, Cause::Unavailable)
+            Self::plain(label.name, Cause::Unavailable)
         } else {
-            Self::until(name, quota, refusal.retry_after)
+            Self::until(label, refusal.retry_after)
         }
     }
 
     #[inline]
-    fn until(name: Name, quota: Quota, retry_after: Option<Duration>) -> Self {
+    fn until(label: Label, retry_after: Option<Duration>) -> Self {
         let cause = if retry_after.is_some() { Cause::Rate } else { Cause::Never };
-        Self { name, cause, retry_after, quota: Some(quota), at: None }
+        Self { name: label.name, cause, retry_after, label: Some(label), at: None }
     }
 
     /// Of two denials, the one that lasts longer, so that a client that retries when told is not denied again.
@@ -120,7 +120,7 @@ impl Denial {
     /// The state of the limit, if it is a rate.
     #[inline]
     pub fn standing(&self) -> Option<Standing> {
-        Some(Standing { retry_after: self.retry_after, ..Standing::new(self.name, self.quota?, 0) })
+        Some(Standing { retry_after: self.retry_after, ..Standing::new(self.label?, 0) })
     }
 }
 
@@ -146,28 +146,27 @@ impl std::error::Error for Denial {}
 /// Where a caller stands with one rate, as the `RateLimit` headers report it.
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
-    name: Name,
-    quota: Quota,
+    label: Label,
     remaining: u64,
     retry_after: Option<Duration>,
 }
 
 impl Standing {
     #[inline(always)]
-    pub(super) fn new(name: Name, quota: Quota, remaining: u64) -> Self {
-        Self { name, quota, remaining, retry_after: None }
+    pub(super) fn new(label: Label, remaining: u64) -> Self {
+        Self { label, remaining, retry_after: None }
     }
 
     /// The limit's name, as [`Denial::limit`] gives it.
     #[inline]
     pub fn name(&self) -> &'static str {
-        self.name.as_str()
+        self.label.name()
     }
 
     /// The caller's quota.
     #[inline]
     pub fn quota(&self) -> Quota {
-        self.quota
+        self.label.quota
     }
 
     /// How many more it could spend at once.
@@ -179,7 +178,6 @@ impl Standing {
     /// How long until the whole burst is back or, after a denial, until the call fits.
     #[inline]
     pub fn reset(&self) -> Duration {
-        let used = self.quota.burst_size().saturating_sub(self.remaining);
-        self.retry_after.unwrap_or_else(|| time_for(self.quota, used))
+        self.retry_after.unwrap_or_else(|| self.label.time_to_fill(self.remaining))
     }
 }

@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use super::booking::Booking;
 use super::{Account, Charge, Denial};
 use crate::adaptive;
+use crate::gate::label::Label;
 
 /// How many emptied boxes each thread keeps for its next calls.
 const SPARES: usize = 256;
@@ -22,6 +23,8 @@ pub(super) struct Held {
     pub shadow: Booking,
     /// Why the shadow limits granted nothing.
     pub shadowed: Option<Denial>,
+    /// The enforced request rate that has the least left, and how much that is.
+    pub tightest: Option<(Label, u64)>,
     pub load: Option<adaptive::Permit>,
     pub account: Account,
     pub charge: Charge,
@@ -67,6 +70,7 @@ impl Drop for Pooled {
         held.shadow.clear();
         held.account.close();
         held.shadowed = None;
+        held.tightest = None;
         held.load = None;
         held.charge = Charge::default();
         // A thread that is ending has no spares, and frees the box.

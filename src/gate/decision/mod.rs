@@ -32,9 +32,8 @@ use super::fleet::Answer;
 use super::handle::{Core, Gate};
 use super::name::Name;
 use super::report::{Outcome, Series};
-use super::rules::{Caller, Routes, Rules, Subject};
+use super::rules::{Caller, Routes, Rules, Sole, Subject};
 use super::{Call, Per};
-use crate::Limiter;
 use crate::engine::Now;
 
 // Answers are built where they are returned, and large values are filled in place. Copying a struct that was just
@@ -56,14 +55,14 @@ pub(super) fn admit(gate: &Gate, call: &Call<'_>) -> Admission {
     let mut subject = Subject { tenant: caller.tenant, network: Network::UNKNOWN };
     if !subject.is_tenant() || routes.iter().any(|route| route.per == Per::Ip) {
         subject.network = rules.network_of(call);
-        if call.peer.is_none() && !routes.first().is_some_and(|route| route.exempt) {
+        if subject.network == Network::UNKNOWN && !routes.first().is_some_and(|route| route.exempt) {
             gate.core.counters.note(Series::UnknownAddress);
         }
     }
     let is_overridden = caller.entry.is_some_and(|entry| entry.replaced != 0 || entry.max_wait.is_some());
-    match &caller.profile.sole_limiter {
-        Some(limiter) if routes.is_empty() && !is_overridden && call.unit.is_none() => {
-            check_one(gate, rules, call, &caller, &subject, limiter)
+    match &caller.profile.sole {
+        Some(sole) if routes.is_empty() && !is_overridden && call.unit.is_none() => {
+            check_one(gate, rules, call, &caller, &subject, sole)
         }
         _ => check_all(gate, rules, call, &caller, &subject, &routes),
     }
@@ -77,37 +76,34 @@ fn check_one(
     call: &Call<'_>,
     caller: &Caller<'_>,
     subject: &Subject<'_>,
-    limiter: &Limiter<[u8]>,
+    sole: &Sole,
 ) -> Admission {
     let (core, plan, set) = (&*gate.core, caller.profile.name, &caller.profile.set);
-    let (limit, key) = (&set.limits[0], subject.key(Per::Tenant));
-    let rate = limit.rate();
+    let key = subject.key(Per::Tenant);
+    let debit = || set.limits[0].rate().debit(key, call.cost);
     let deny = |denial: Denial| {
         let (outcome, name, at) = (Series::Requests(Outcome::Denied), denial.name, denial.at);
         core.count_denial(outcome, plan, name, subject, at);
         Admission::Ready(Err(denial))
     };
     if let Some(fleet) = &rules.services.fleet {
-        match fleet.take(&[rate.debit(key, call.cost)]) {
+        match fleet.take(&[debit()]) {
             Answer::Granted => {}
-            Answer::Refused(refusal) => return deny(Denial::by_fleet(limit.name, rate.quota, &refusal)),
+            Answer::Refused(refusal) => return deny(Denial::by_fleet(*sole.label, &refusal)),
             Answer::Ask => return check_all(gate, rules, call, caller, subject, &[]),
         }
     }
-    match limiter.request(key).plan(&set.engine_plan).cost(call.cost).check() {
+    match sole.limiter.request(key).plan(&set.engine_plan).cost(call.cost).check() {
         Ok(allowed) => {
             core.counters.add(Series::Requests(Outcome::Allowed), plan, Name::NONE, 1);
             let held = rules.limits_units.then(|| hold(gate, rules, caller, subject, &[]));
-            Admission::Ready(Ok(Permit {
-                standing: Some(Standing::new(limit.name, rate.quota, allowed.remaining())),
-                held,
-            }))
+            Admission::Ready(Ok(Permit { sole: Some((sole.label, allowed.remaining())), held }))
         }
         Err(denied) => {
             if let Some(fleet) = &rules.services.fleet {
-                rate.debit(key, call.cost).settle(&**fleet, 0);
+                debit().settle(&**fleet, 0);
             }
-            deny(Denial::by_rate(limit.name, rate.quota, denied))
+            deny(Denial::by_rate(*sole.label, denied))
         }
     }
 }
@@ -154,7 +150,7 @@ fn refuse(core: &Core, rules: &Rules, call: &Call<'_>, caller: &Caller<'_>, deni
     }
     let mut held = Pooled::new();
     held.shadowed = Some(denial);
-    Admission::Ready(Ok(Permit { standing: None, held: Some(held) }))
+    Admission::Ready(Ok(Permit { sole: None, held: Some(held) }))
 }
 
 impl Core {

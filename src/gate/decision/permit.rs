@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use super::held::Pooled;
 use super::{Account, Charge, Denial, Standing};
+use crate::gate::label::Label;
 
 /// A call was admitted. Keep this until its response has ended: dropping it frees the call's `in_flight` slots.
 #[must_use = "dropping a permit ends the request"]
 pub struct Permit {
-    pub(super) standing: Option<Standing>,
+    /// The one limit that it met, and what is left of that. Any other standing is held, to keep a permit small.
+    pub(super) sole: Option<(&'static Label, u64)>,
     pub(super) held: Option<Pooled>,
 }
 
@@ -18,7 +20,12 @@ impl Permit {
     /// The enforced request rate that has the least left. `None` if there is none, as on an exempt route.
     #[inline]
     pub fn standing(&self) -> Option<Standing> {
-        self.standing
+        self.tightest().map(|(&label, remaining)| Standing::new(label, remaining))
+    }
+
+    #[inline(always)]
+    pub(crate) fn tightest(&self) -> Option<(&Label, u64)> {
+        self.sole.or_else(|| self.held.as_ref()?.tightest.as_ref().map(|(label, remaining)| (label, *remaining)))
     }
 
     /// The denial that the call would have had, were its limits not in shadow mode.
@@ -75,18 +82,19 @@ pub(crate) struct HeldSlots {
 
 #[cfg(feature = "tower")]
 impl Permit {
-    #[inline]
-    pub(crate) fn into_slots(self) -> Option<HeldSlots> {
-        let holds_slots =
-            |held: &Pooled| !held.enforced.slots.is_empty() || !held.shadow.slots.is_empty() || held.load.is_some();
-        self.held.filter(holds_slots).map(|held| HeldSlots { _held: held })
+    /// Once the response's head is ready: lets go of everything but the slots.
+    #[inline(always)]
+    pub(crate) fn take_slots(&mut self) -> Option<HeldSlots> {
+        self.responded();
+        let holds_slots = |held: &Pooled| !held.enforced.slots.is_empty() || !held.shadow.slots.is_empty();
+        self.held.take().filter(holds_slots).map(|held| HeldSlots { _held: held })
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("standing", &self.standing)
+            .field("standing", &self.standing())
             .field("shadowed", &self.shadowed())
             .finish_non_exhaustive()
     }

@@ -65,7 +65,7 @@ impl Claim<'_> {
 
     pub(super) fn refused(&self, shadow: bool, refusal: &Refusal) -> Denial {
         let (_, check) = self.rates(shadow).nth(refusal.index).expect("a fleet refuses one of the debits it was given");
-        Denial::by_fleet(check.limit.name, check.limit.rate().quota, refusal)
+        Denial::by_fleet(check.limit.rate().label, refusal)
     }
 
     #[inline]

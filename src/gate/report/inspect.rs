@@ -90,7 +90,7 @@ impl Gate {
 
 fn introduce(rules: &Rules, call: &Call<'_>, caller: Caller<'_>, subject: Subject<'_>) -> String {
     let mut text = match caller.profile.name.as_str() {
-        _ if !subject.is_tenant() && call.peer.is_none() => "caller: anonymous".into(),
+        _ if !subject.is_tenant() && call.address().is_none() => "caller: anonymous".into(),
         _ if !subject.is_tenant() => format!("caller: anonymous, at {subject}"),
         "anonymous" => format!("caller: {}, with no plan", rules.describe(subject)),
         plan => format!("caller: {}, on plan {plan}", rules.describe(subject)),

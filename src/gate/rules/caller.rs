@@ -92,7 +92,7 @@ impl Rules {
     pub(in crate::gate) fn key_of<'a>(&self, call: &Call<'a>) -> &'a [u8] {
         let key = call.tenant.or_else(|| {
             let (name, headers) = (self.identity_header.as_ref()?, call.headers?);
-            let mut values = self.proxies.contains(call.peer?).then(|| headers.get_all(name).iter())?;
+            let mut values = self.proxies.contains(call.address()?).then(|| headers.get_all(name).iter())?;
             // Of two values, one is the client's own.
             values.next().filter(|_| values.next().is_none()).map(|value| value.as_bytes())
         });
@@ -101,7 +101,7 @@ impl Rules {
 
     #[inline(always)]
     pub(in crate::gate) fn network_of(&self, call: &Call<'_>) -> Network {
-        match (call.peer, call.headers) {
+        match (call.address(), call.headers) {
             (Some(peer), Some(headers)) => self.proxies.client(peer, headers).into(),
             (Some(peer), None) => peer.into(),
             (None, _) => Network::UNKNOWN,

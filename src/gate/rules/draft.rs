@@ -6,6 +6,7 @@ use ahash::{AHashMap, RandomState};
 
 use super::lane::{Family, Lane, Seats};
 use super::{Limit, LimitSet, Meter, Rate, RouteRules, Unit};
+use crate::gate::label::Label;
 use crate::gate::name::Name;
 use crate::gate::policy::{Limits, Per, Policy, REQUESTS, Route, validate};
 use crate::gate::quotas::period_name;
@@ -13,7 +14,8 @@ use crate::gate::routing::Pattern;
 use crate::{Clock, Plan, Priority, Quota};
 
 /// The family of lanes that all plans share.
-pub(super) const TENANTS: Scope<'static> = Scope { id: "", prefix: "", per: Per::Tenant, route: None };
+pub(super) const TENANTS: Scope<'static> = Scope { id: "", prefix: "", per: Per::Tenant, route: None, is_plan: true };
+pub(super) const OVERRIDES: Scope<'static> = Scope { is_plan: false, ..TENANTS };
 pub(super) const ANONYMOUS: Scope<'static> = Scope { id: "anonymous:", prefix: "anonymous ", ..TENANTS };
 
 /// Whose limits these are.
@@ -25,6 +27,8 @@ pub(super) struct Scope<'a> {
     prefix: &'a str,
     per: Per,
     route: Option<&'a Route>,
+    /// There are too many routes and overrides to keep their labels.
+    is_plan: bool,
 }
 
 /// Where everything of one policy sits. The next policy starts from it.
@@ -128,7 +132,10 @@ impl Draft<'_> {
                 let suffix = if rank == 0 { String::new() } else { format!("/{period}") };
                 let name = Name::new(&format!("{}{}{suffix}", scope.prefix, unit_name.as_str()));
                 let shared_name = format!("{family}/{period}").into();
-                compiled.push(limit(name, unit, Meter::Rate(Rate { lane, quota, shared_name, fail_closed })));
+                let label = Label::new(name, quota);
+                let kept = if scope.is_plan && unit == Unit::REQUESTS { label.kept() } else { None };
+                let label = kept.map_or(label, |&kept| kept);
+                compiled.push(limit(name, unit, Meter::Rate(Rate { lane, quota, label, shared_name, fail_closed })));
             }
             seating.push((unit_name, seats));
         }
@@ -172,7 +179,7 @@ impl Draft<'_> {
                 let id = format!("{id}:{callers}");
                 self.set(
                     id.clone(),
-                    Scope { id: &id, prefix: &prefix, per: route.per, route: Some(route) },
+                    Scope { id: &id, prefix: &prefix, per: route.per, route: Some(route), is_plan: false },
                     Name::NONE,
                     &route.limits,
                 )

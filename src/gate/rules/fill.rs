@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use super::compiler::{ByKey, Compiler};
-use super::draft::{ANONYMOUS, Draft, Layout, Seating, TENANTS};
-use super::{Meter, Profile, Rules, TenantRules, Unit};
+use super::draft::{ANONYMOUS, Draft, Layout, OVERRIDES, Seating, TENANTS};
+use super::{Meter, Profile, Rules, Sole, TenantRules, Unit};
 use crate::gate::name::Name;
 use crate::gate::policy::{Limits, REQUESTS, Temper, Tenant};
 use crate::gate::routing::Router;
@@ -23,9 +23,12 @@ impl Compiler {
             let has_one_rate = on_admission.next().is_some_and(|limit| matches!(limit.meter, Meter::Rate(_)))
                 && on_admission.next().is_none();
             let is_simple = has_one_rate && !is_steered && !policy.shadow && set.max_wait.is_zero();
-            let sole_limiter = is_simple.then(|| set.limits[0].rate().lane.limiter().clone());
+            let sole = set.limits.first().filter(|_| is_simple).and_then(|limit| {
+                let label = limit.rate().label.kept()?;
+                Some(Sole { limiter: limit.rate().lane.limiter().clone(), label })
+            });
             let priority = limits.priority.as_ref().map(|priority| priority.value).unwrap_or_default();
-            Profile { name: Name::new(name), id: hasher.hash_one(name), priority, set, sole_limiter }
+            Profile { name: Name::new(name), id: hasher.hash_one(name), priority, set, sole }
         };
 
         let anonymous = policy.anonymous_limits();
@@ -77,7 +80,7 @@ pub(super) fn compile_tenant(
     tempers: &mut Vec<Temper>,
 ) -> (TenantRules, Seating) {
     let own = &tenant.limits;
-    let (limits, seating) = draft.limits(TENANTS, own, earlier);
+    let (limits, seating) = draft.limits(OVERRIDES, own, earlier);
     let stated = (0..).map(Unit).zip(draft.units).filter(|(_, name)| own.states(name.as_str()));
     let replaced = stated.map(|(unit, _)| unit).chain(own.in_flight.as_ref().map(|_| Unit::IN_FLIGHT));
     let temper = Temper::of(own);

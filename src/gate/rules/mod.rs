@@ -24,6 +24,7 @@ pub(super) use services::Services;
 use super::Per;
 use super::address::TrustedProxies;
 use super::fleet::Debit;
+use super::label::Label;
 use super::name::Name;
 use super::routing::Router;
 use super::words::Words;
@@ -79,6 +80,7 @@ pub(super) enum Meter {
 pub(super) struct Rate {
     pub lane: Arc<Lane>,
     pub quota: Quota,
+    pub label: Label,
     /// What a fleet knows it by.
     pub shared_name: Arc<str>,
     pub fail_closed: bool,
@@ -111,8 +113,13 @@ pub(super) struct Profile {
     pub id: u64,
     pub priority: Priority,
     pub set: LimitSet,
-    /// The limiter of its first limit, if that is all that a request meets and can only say yes or no.
-    pub sole_limiter: Option<Limiter<[u8]>>,
+    pub sole: Option<Sole>,
+}
+
+/// A profile's first limit, if that is all that a request meets and can only say yes or no.
+pub(super) struct Sole {
+    pub limiter: Limiter<[u8]>,
+    pub label: &'static Label,
 }
 
 pub(super) struct RouteRules {
