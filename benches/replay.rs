@@ -2,6 +2,9 @@
 //!
 //!     cargo bench --features cli --bench replay [-- [ROWS] [CASE]]
 
+#[path = "common/command.rs"]
+mod command;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -54,13 +57,9 @@ fn main() -> io::Result<()> {
         if written.replace(shape) != Some(shape) {
             generate(file.path(), shape, rows)?;
         }
+        let mut weirgate = Command::new(&*command::WEIRGATE);
         let start = Instant::now();
-        let status = Command::new(env!("CARGO_BIN_EXE_weirgate"))
-            .arg("replay")
-            .arg(file.path())
-            .args(options.split(' '))
-            .stdout(Stdio::null())
-            .status()?;
+        let status = weirgate.arg("replay").arg(file.path()).args(options.split(' ')).stdout(Stdio::null()).status()?;
         let seconds = start.elapsed().as_secs_f64();
         assert!(status.success(), "{name} failed");
         let megabytes = fs::metadata(file.path())?.len() / 1_000_000;

@@ -5,6 +5,8 @@
 //! The first needs Linux, two cores, and `nginx`, `wrk` and `taskset` on the `PATH`.
 
 mod backend;
+#[path = "../common/command.rs"]
+mod command;
 mod nginx;
 mod overload;
 mod process;

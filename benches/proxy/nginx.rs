@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use crate::process::{Server, on_cores};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 15;
 const CONNECTIONS: &str = "64";
 
-/// The cores of the proxy, and those of `wrk` and the upstream.
-const LAYOUTS: [(&str, &[usize], &[usize]); 2] =
-    [("a core to itself", &[0], &[1]), ("two shared cores", &[0, 1], &[0, 1])];
+/// The cores of the proxy, and those of `wrk` and the upstream. In the first, a fast proxy waits for the other core,
+/// so two fast ones tie. In the last, nobody waits.
+const LAYOUTS: [(&str, &[usize], &[usize]); 3] =
+    [("a core to itself", &[0], &[1]), ("two shared cores", &[0, 1], &[0, 1]), ("one shared core", &[1], &[1])];
 /// The name, the path, and whether the limit lets requests through.
 const LOADS: [(&str, &str, bool); 3] =
     [("proxying 2 bytes", "/small", true), ("proxying 32 KB", "/large", true), ("denying", "/small", false)];
@@ -41,7 +42,7 @@ pub fn compare(filter: &str) {
             // A shared machine's speed drifts, so each turn is compared with its neighbour.
             let mut ratios: Vec<_> = turns[0].iter().zip(&turns[1]).map(|(ours, theirs)| ours.0 / theirs.0).collect();
             ratios.sort_by(f64::total_cmp);
-            let ratio = format!("{:.2} ({:.2} to {:.2})", ratios[ROUNDS / 2], ratios[0], ratios[ROUNDS - 1]);
+            let ratio = format!("{:.3} ({:.2} to {:.2})", ratios[ROUNDS / 2], ratios[0], ratios[ROUNDS - 1]);
             let [ours, theirs] = turns.map(|mut turns| {
                 turns.sort_by(|a, b| a.0.total_cmp(&b.0));
                 turns.swap_remove(ROUNDS / 2)

@@ -1,5 +1,6 @@
 //! The servers under test, each in a scratch folder and stopped when dropped.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -8,14 +9,16 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use crate::command::WEIRGATE;
+
 /// A command confined to `cores`, such as `[0, 1]`, or free if there are none.
-pub fn on_cores(cores: &[usize], program: &str) -> Command {
+pub fn on_cores(cores: &[usize], program: impl AsRef<OsStr>) -> Command {
     if cores.is_empty() {
         return Command::new(program);
     }
     let list: Vec<_> = cores.iter().map(usize::to_string).collect();
     let mut command = Command::new("taskset");
-    command.args(["-c", &list.join(","), program]);
+    command.args(["-c", &list.join(",")]).arg(program);
     command
 }
 
@@ -30,7 +33,7 @@ impl Server {
     pub fn weirgate(cores: &[usize], policy: &str, upstream: SocketAddr) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("policy.toml"), policy).unwrap();
-        let mut process = on_cores(cores, env!("CARGO_BIN_EXE_weirgate"))
+        let mut process = on_cores(cores, &*WEIRGATE)
             .current_dir(&folder)
             .args(["serve", "policy.toml", "--listen", "127.0.0.1:0", "--upstream", &upstream.to_string()])
             .stdout(Stdio::piped())

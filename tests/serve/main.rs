@@ -6,3 +6,4 @@ mod faults;
 mod forwarding;
 mod gateway;
 mod operating;
+mod sockets;

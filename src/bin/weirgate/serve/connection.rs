@@ -2,16 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
 
 use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Sleep, sleep, timeout};
 use tower_layer::Layer;
 use tower_service::Service;
 use weirgate::gate::Gate;
@@ -54,6 +55,7 @@ impl Server {
         let client = Rc::new(Client {
             server: Rc::clone(&self),
             peer: Peer::new(peer),
+            spare_timer: Cell::new(None),
             excuses: Cell::new(0),
             quiet_checks: Cell::new(0),
         });
@@ -82,7 +84,7 @@ impl Server {
         });
 
         // A connection's errors are its client's doing, and hyper has answered those that it can.
-        let mut connection = pin!(self.http.serve_connection(Socket::new(stream), service));
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(Socket::new(stream)), service));
         tokio::select! {
             biased;
             _ = connection.as_mut() => {}
@@ -98,6 +100,8 @@ impl Server {
 pub(super) struct Client {
     pub(super) server: Rc<Server>,
     pub(super) peer: Peer,
+    /// Putting a timer back costs much less than setting a new one.
+    pub(super) spare_timer: Cell<Option<Pin<Box<Sleep>>>>,
     excuses: Cell<usize>,
     quiet_checks: Cell<u32>,
 }

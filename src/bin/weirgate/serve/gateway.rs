@@ -20,6 +20,8 @@ use super::{Origin, Settings, log};
 const HANDOFF_QUEUE: usize = 256;
 /// The pause after a failed `accept`, which usually means that no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// The most tasks that run before a thread looks for new events. tokio's 61 would break up the sockets' batches.
+const BATCH: u32 = 512;
 
 type Accepted = (std::net::TcpStream, IpAddr);
 
@@ -78,7 +80,8 @@ fn spawn<F: Future>(name: &str, set_up: impl FnOnce() -> io::Result<F> + Send + 
     let (report, started) = std::sync::mpsc::channel::<io::Result<()>>();
     let thread = thread::Builder::new().name(name.into()).spawn(move || {
         let run = || {
-            let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+            let mut builder = Builder::new_current_thread();
+            let runtime = builder.enable_all().event_interval(BATCH).build_local(LocalOptions::default())?;
             runtime.block_on(async {
                 let job = set_up()?;
                 let _ = report.send(Ok(()));

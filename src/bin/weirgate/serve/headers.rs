@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, TE, TRANSFER_ENCODING};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
+use smallvec::SmallVec;
 use weirgate::gate::Gate;
 
 use super::Origin;
@@ -14,6 +15,8 @@ use super::fault::Fault;
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const HTTP: HeaderValue = HeaderValue::from_static("http");
+
+type Names = SmallVec<[HeaderName; 4]>;
 
 /// The other end of a client's socket.
 pub(super) struct Peer {
@@ -39,15 +42,18 @@ pub(super) fn rewrite_request<B>(
     }
     let version = request.version();
     let headers = request.headers_mut();
+    let (mut size, mut wants_trailers) = (0, false);
+    for (name, value) in &*headers {
+        size += name.as_str().len() + value.len();
+        if name == TRANSFER_ENCODING && !value.as_bytes().eq_ignore_ascii_case(b"chunked") {
+            return Err(Fault::Unsupported("a transfer coding other than chunked"));
+        }
+        wants_trailers |= name == TE && tokens(value).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
+    }
     // hyper bounds its buffer, but accepts a somewhat larger head that arrives in one read.
-    if headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > MAX_HEAD {
+    if size > MAX_HEAD {
         return Err(Fault::LargeHead);
     }
-    let codings = headers.get_all(TRANSFER_ENCODING);
-    if codings.iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
-        return Err(Fault::Unsupported("a transfer coding other than chunked"));
-    }
-    let wants_trailers = tokens(headers, TE).any(|coding| coding.eq_ignore_ascii_case("trailers"));
     remove_hop_by_hop(headers);
     if wants_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -98,19 +104,22 @@ fn path(uri: &Uri) -> Result<PathAndQuery, Fault> {
 /// Adds the peer to the forwarding headers. The upstream trusts us, so whatever an untrusted peer
 /// claims about the client goes no further.
 fn record_peer(headers: &mut HeaderMap, peer: &Peer, gate: &Gate) {
-    if !gate.trusts(peer.address) {
+    let mut hops = None;
+    if gate.trusts(peer.address) {
+        hops = join(headers.get_all(X_FORWARDED_FOR).iter().chain([&peer.text]), b", ");
+    } else {
         let identity = gate.identity_header();
-        remove_where(headers, |name| {
-            let name = name.as_str();
+        let is_claim = |name: &str| {
             name.get(..12).is_some_and(|start| alike(start, "x-forwarded-"))
                 || alike(name, "forwarded")
                 || alike(name, "x-real-ip")
                 || identity.as_ref().is_some_and(|identity| alike(name, identity.as_str()))
-        });
+        };
+        let mut claims = Names::new();
+        headers.keys().filter(|name| is_claim(name.as_str())).for_each(|name| claims.push(name.clone()));
+        remove(headers, &claims);
     }
-    let hops = headers.get_all(X_FORWARDED_FOR).iter().chain([&peer.text]);
-    let hops = join(hops, b", ").unwrap_or_else(|| peer.text.clone());
-    headers.insert(X_FORWARDED_FOR, hops);
+    headers.insert(X_FORWARDED_FOR, hops.unwrap_or_else(|| peer.text.clone()));
     headers.entry(X_FORWARDED_PROTO).or_insert(HTTP);
 }
 
@@ -122,41 +131,32 @@ fn alike(a: &str, b: &str) -> bool {
 
 /// Removes the fields that concern one connection only (RFC 9110, section 7.6.1).
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    // Both at once is how requests are smuggled. hyper frames each hop anew from the body itself.
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
+    let mut unwanted = Names::new();
+    for (name, value) in &*headers {
+        match name.as_str() {
+            "connection" if value == "keep-alive" => {}
+            "connection" => unwanted.extend(tokens(value).filter_map(|token| HeaderName::from_bytes(token).ok())),
+            // Both at once is how requests are smuggled. hyper frames each hop anew from the body itself.
+            "transfer-encoding" => unwanted.push(CONTENT_LENGTH),
+            // hyper answers it when the body is first read.
+            "expect" => {}
+            "keep-alive" | "proxy-authenticate" | "proxy-authorization" | "proxy-connection" | "te" | "upgrade" => {}
+            _ => continue,
+        }
+        unwanted.push(name.clone());
     }
-    let named = tokens(headers, CONNECTION).filter(|name| headers.contains_key(*name));
-    for name in named.map(String::from).collect::<Vec<_>>() {
-        headers.remove(name);
-    }
-    // `Expect` too, since hyper answers it when the body is first read.
-    remove_where(headers, |name| {
-        matches!(
-            name.as_str(),
-            "connection"
-                | "expect"
-                | "keep-alive"
-                | "proxy-authenticate"
-                | "proxy-authorization"
-                | "proxy-connection"
-                | "te"
-                | "transfer-encoding"
-                | "upgrade"
-        )
-    });
+    remove(headers, &unwanted);
 }
 
-fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    while let Some(name) = headers.keys().find(|name| unwanted(name)).cloned() {
+fn remove(headers: &mut HeaderMap, names: &[HeaderName]) {
+    for name in names {
         headers.remove(name);
     }
 }
 
 /// The items of a comma-separated field.
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim_ascii)
+fn tokens(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    value.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
 /// The values as one, if there are several.

@@ -11,7 +11,7 @@ use http::header::TRANSFER_ENCODING;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body::Body;
 use http_body_util::{Either, Full};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep};
 use tower_service::Service;
 
 use super::connection::Client;
@@ -48,21 +48,28 @@ async fn forward(client: Rc<Client>, request: Request<Upload>) -> Result<Reply, 
     let patience = client.server.settings.upstream_timeout;
     let progress = request.body().progress();
     let mut exchange = pin!(client.server.upstream.send(request));
-    let mut deadline = Instant::now() + patience;
+    let mut timer = client.spare_timer.take().unwrap_or_else(|| Box::pin(sleep(patience)));
+    timer.as_mut().reset(Instant::now() + patience);
     let fault = loop {
-        match timeout_at(deadline, exchange.as_mut()).await {
+        let outcome = tokio::select! {
+            biased;
+            outcome = exchange.as_mut() => Some(outcome),
+            () = timer.as_mut() => None,
+        };
+        match outcome {
             // We never ask for an upgrade, and a tunnel would carry requests past the gate.
-            Ok(Ok((response, _))) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            Some(Ok((response, _))) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
                 break Fault::BadResponse(None);
             }
-            Ok(Ok((mut response, lease))) => {
+            Some(Ok((mut response, lease))) => {
+                client.spare_timer.set(Some(timer));
                 *response.version_mut() = Version::HTTP_11;
                 headers::remove_hop_by_hop(response.headers_mut());
                 return Ok(response.map(|body| Either::Left(Download::new(body, lease, Rc::clone(&client)))));
             }
-            Ok(Err(fault)) => break fault,
-            Err(_) => match progress.as_ref().map(|progress| progress.latest() + patience) {
-                Some(later) if later > Instant::now() => deadline = later,
+            Some(Err(fault)) => break fault,
+            None => match progress.as_ref().map(|progress| progress.latest() + patience) {
+                Some(later) if later > Instant::now() => timer.as_mut().reset(later),
                 _ => break Fault::SlowUpstream,
             },
         }

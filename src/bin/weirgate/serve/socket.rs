@@ -1,63 +1,188 @@
-//! A TCP stream for hyper, which writes each message in the cheaper of two ways.
+//! A TCP stream whose small reads and writes are made by a task of its own, the pump.
+//!
+//! Tasks run in the order in which they were woken. So a busy thread reads from all its ready sockets, then handles
+//! all those messages, then writes all the results, and each kind of work finds its code still in the processor's
+//! caches. Nothing waits for a batch to fill. Large messages skip the pump, since copying them would cost more.
 
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
 
-use hyper::rt::{Read, ReadBufCursor, Write};
-use hyper_util::rt::TokioIo;
-use smallvec::SmallVec;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::task::spawn_local;
 
-/// Up to this many bytes, joining the pieces for one `send` costs less than a `writev` of them.
-const SMALL: usize = 2048;
+/// The most bytes that the pump reads or writes at a time.
+const SMALL: usize = 4096;
 
-pub(super) struct Socket(TokioIo<TcpStream>);
+pub(super) struct Socket(Rc<RefCell<Pipe>>);
+
+struct Pipe {
+    stream: TcpStream,
+    inbox: Vec<u8>,
+    outbox: Vec<u8>,
+    /// Whether reading is the pump's job. If so, it is awake or the stream will wake it.
+    reads_ahead: bool,
+    /// What the pump met, for the next call to report.
+    error: Option<io::Error>,
+    pump: Waker,
+    /// Waits for the inbox to fill.
+    reader: Option<Waker>,
+    /// Waits for the outbox to empty.
+    writer: Option<Waker>,
+}
 
 impl Socket {
     pub(super) fn new(stream: TcpStream) -> Self {
         // This fails only on a connection that is already dead, as its first read will say.
         let _ = stream.set_nodelay(true);
-        Self(TokioIo::new(stream))
+        let pipe = Rc::new(RefCell::new(Pipe {
+            stream,
+            inbox: Vec::new(),
+            outbox: Vec::new(),
+            reads_ahead: true,
+            error: None,
+            pump: Waker::noop().clone(),
+            reader: None,
+            writer: None,
+        }));
+        let open = Rc::downgrade(&pipe);
+        spawn_local(poll_fn(move |cx| {
+            let Some(pipe) = open.upgrade() else { return Poll::Ready(()) };
+            pipe.borrow_mut().pump(cx);
+            Poll::Pending
+        }));
+        Self(pipe)
     }
 }
 
-impl Read for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+impl Pipe {
+    fn pump(&mut self, cx: &mut Context<'_>) {
+        self.pump.clone_from(cx.waker());
+        let sent = self.poll_send(cx);
+        let received = self.poll_receive(cx);
+        if let (Poll::Ready(Err(error)), _) | (_, Poll::Ready(Err(error))) = (sent, received) {
+            self.error.get_or_insert(error);
+            self.reads_ahead = false;
+            self.outbox.clear();
+        }
+        if let Some(reader) = self.reader.take_if(|_| !self.inbox.is_empty() || !self.reads_ahead) {
+            reader.wake();
+        }
+        if let Some(writer) = self.writer.take_if(|_| self.outbox.is_empty()) {
+            writer.wake();
+        }
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.outbox.is_empty() {
+            let sent = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outbox))?;
+            self.outbox.drain(..sent);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut space = [MaybeUninit::uninit(); SMALL];
+        while self.reads_ahead {
+            let mut buffer = ReadBuf::uninit(&mut space[self.inbox.len()..]);
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer))?;
+            self.inbox.extend_from_slice(buffer.filled());
+            // The reader goes to the stream itself for the rest of a large message, and to see the stream's end.
+            self.reads_ahead = is_small(buffer.filled().len()) && buffer.remaining() > 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn check(&mut self) -> io::Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    fn poll_sent(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        if self.outbox.is_empty() {
+            return Poll::Ready(self.check());
+        }
+        self.writer = Some(cx.waker().clone());
+        Poll::Pending
     }
 }
 
-impl Write for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+fn is_small(length: usize) -> bool {
+    (1..SMALL).contains(&length)
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let pipe = &mut *self.0.borrow_mut();
+        let room = buffer.remaining();
+        if !pipe.inbox.is_empty() {
+            buffer.put_slice(pipe.inbox.drain(..room.min(pipe.inbox.len())).as_slice());
+            return Poll::Ready(Ok(()));
+        }
+        if pipe.reads_ahead {
+            pipe.reader.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+            return Poll::Pending;
+        }
+        pipe.check()?;
+        ready!(Pin::new(&mut pipe.stream).poll_read(cx, buffer))?;
+        if is_small(room - buffer.remaining()) {
+            pipe.reads_ahead = true;
+            pipe.pump.wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let [only] = pieces {
-            return self.poll_write(cx, only);
+        let pipe = &mut *self.0.borrow_mut();
+        let length = pieces.iter().map(|piece| piece.len()).sum();
+        if pipe.outbox.len() + length > SMALL {
+            ready!(pipe.poll_sent(cx))?;
         }
-        if pieces.iter().map(|piece| piece.len()).sum::<usize>() > SMALL {
-            return Pin::new(&mut self.0).poll_write_vectored(cx, pieces);
+        pipe.check()?;
+        if length > SMALL {
+            return Pin::new(&mut pipe.stream).poll_write_vectored(cx, pieces);
         }
-        let mut joined = SmallVec::<[u8; SMALL]>::new();
-        pieces.iter().for_each(|piece| joined.extend_from_slice(piece));
-        self.poll_write(cx, &joined)
+        pieces.iter().for_each(|piece| pipe.outbox.extend_from_slice(piece));
+        pipe.pump.wake_by_ref();
+        Poll::Ready(Ok(length))
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+    /// The outbox is like the kernel's own buffer: it empties with no more help from the writer.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let pipe = &mut *self.0.borrow_mut();
+        ready!(pipe.poll_sent(cx))?;
+        Pin::new(&mut pipe.stream).poll_shutdown(cx)
+    }
+}
+
+impl Drop for Pipe {
+    /// A stream that is dropped before its shutdown is being broken off, so it does not wait for a slow peer.
+    fn drop(&mut self) {
+        if !self.outbox.is_empty() {
+            let _ = self.stream.try_write(&self.outbox);
+        }
+        self.pump.wake_by_ref();
     }
 }

@@ -8,6 +8,7 @@ use http::{Request, Response, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
+use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -111,10 +112,10 @@ impl Upstream {
         Ok(sender.send_request(request).await?)
     }
 
-    async fn connect(&self) -> Result<Socket, Fault> {
+    async fn connect(&self) -> Result<TokioIo<Socket>, Fault> {
         let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.origin.address()));
         let stream = connecting.await.map_err(|_| Fault::SlowUpstream)?.map_err(Fault::Unreachable)?;
-        Ok(Socket::new(stream))
+        Ok(TokioIo::new(Socket::new(stream)))
     }
 
     fn take(&self) -> Option<Lease> {
