@@ -25,13 +25,15 @@ use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use quanta::Clock;
 use tower::{Layer, Service, ServiceBuilder, service_fn};
 use tower_governor::governor::GovernorConfigBuilder;
-use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
+use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor, SmartIpKeyExtractor};
 use tower_governor::{GovernorError, GovernorLayer};
 use weirgate::gate::Gate;
 use weirgate::tower::{GateLayer, Identity, RateLimitHeaders};
 
 const BATCH: usize = 64;
 const ROUNDS: usize = 1_000;
+const BALANCER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -40,9 +42,18 @@ const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy")
 struct Case {
     allowed: bool,
     callers: u32,
-    by_api_key: bool,
+    key: Key,
+    /// A daily limit as well, which takes `tower_governor` a second layer.
+    two_limits: bool,
     headers: bool,
     in_router: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Key {
+    Peer,
+    Forwarded,
+    Api,
 }
 
 fn main() {
@@ -51,11 +62,12 @@ fn main() {
     println!("| Case | weirgate | p50 | p99 | tower_governor | p50 | p99 | Ratio | Floor |");
     println!("|---|---|---|---|---|---|---|---|---|");
     for (callers, in_router) in [(100, false), (10_000, false), (10_000, true)] {
-        for bits in 0..8 {
-            let [by_api_key, headers, denied] = [1, 2, 4].map(|bit| bits & bit != 0);
-            let case = Case { allowed: !denied, callers, by_api_key, headers, in_router };
-            if case.name().contains(&filter) {
-                case.run();
+        for (key, two_limits) in [(Key::Peer, false), (Key::Forwarded, false), (Key::Api, false), (Key::Api, true)] {
+            for (allowed, headers) in [(true, true), (true, false), (false, true), (false, false)] {
+                let case = Case { allowed, callers, key, two_limits, headers, in_router };
+                if case.name().contains(&filter) {
+                    case.run();
+                }
             }
         }
     }
@@ -75,18 +87,23 @@ macro_rules! behind {
 impl Case {
     fn name(self) -> String {
         let verdict = if self.allowed { "allowed" } else { "denied" };
-        let key = if self.by_api_key { "API keys" } else { "addresses" };
+        let key = ["addresses", "forwarded addresses", "API keys"][self.key as usize];
+        let limits = if self.two_limits { "two limits" } else { "one limit" };
         let headers = if self.headers { "with" } else { "no" };
         let host = if self.in_router { "axum router" } else { "plain service" };
-        format!("{verdict}, {} {key}, {headers} limit headers, {host}", self.callers)
+        format!("{verdict}, {} {key}, {limits}, {headers} limit headers, {host}", self.callers)
     }
 
     fn run(self) {
-        let theirs = if self.by_api_key { self.theirs(ApiKey) } else { self.theirs(PeerIpKeyExtractor) };
+        let theirs = match self.key {
+            Key::Peer => self.theirs(PeerIpKeyExtractor),
+            Key::Forwarded => self.theirs(SmartIpKeyExtractor),
+            Key::Api => self.theirs(ApiKey),
+        };
         let mut contestants = [self.bare(), self.hollow(), self.ours(), theirs];
         for contestant in &mut contestants {
             for caller in 0..self.callers {
-                (contestant.send)(vec![request(caller)], None);
+                (contestant.send)(vec![request(self.key, caller)], None);
             }
         }
 
@@ -95,7 +112,7 @@ impl Case {
         for _ in 0..ROUNDS {
             for (index, contestant) in contestants.iter_mut().enumerate() {
                 let expected = if self.allowed || index < 2 { BATCH } else { 0 };
-                let mut batch = || (0..BATCH).map(|_| request(rng.u32(..self.callers))).collect();
+                let mut batch = || (0..BATCH).map(|_| request(self.key, rng.u32(..self.callers))).collect();
                 // Reading the clock costs about as much as a decision, so means come from batches.
                 let (requests, start) = (batch(), clock.raw());
                 let passed = (contestant.send)(requests, None);
@@ -119,10 +136,10 @@ impl Case {
     /// Finds the key, and adds two constant headers.
     fn hollow(self) -> Contestant {
         let find_key = move |request: Request<Body>| {
-            if self.by_api_key {
-                black_box(api_key(request.headers()));
-            } else {
-                black_box(request.extensions().get::<ConnectInfo<SocketAddr>>());
+            match self.key {
+                Key::Peer => _ = black_box(request.extensions().get::<ConnectInfo<SocketAddr>>()),
+                Key::Forwarded => _ = black_box(request.headers().get(FORWARDED_FOR)),
+                Key::Api => _ = black_box(api_key(request.headers())),
             }
             request
         };
@@ -138,9 +155,11 @@ impl Case {
 
     fn ours(self) -> Contestant {
         let quota = if self.allowed { "1000/s burst 2000" } else { "1/h" };
-        let policy = format!("anonymous.requests = '{quota}'\nplan.pro.requests = '{quota}'");
+        let quotas = if self.two_limits { format!("['{quota}', '1M/d']") } else { format!("'{quota}'") };
+        let policy =
+            format!("trusted_proxies = '{BALANCER}'\nanonymous.requests = {quotas}\nplan.pro.requests = {quotas}");
         let mut layer = GateLayer::new(Gate::new(policy.parse().unwrap()).unwrap());
-        if self.by_api_key {
+        if self.key == Key::Api {
             layer = layer.identify(|head| Some(Identity::new(api_key(head.headers)?).plan("pro")));
         }
         if !self.headers {
@@ -152,12 +171,22 @@ impl Case {
     fn theirs<K: KeyExtractor<Key: Send + Sync> + Send + Sync + 'static>(self, key: K) -> Contestant {
         let (period, burst) =
             if self.allowed { (Duration::from_millis(1), 2000) } else { (Duration::from_hours(1), 1) };
-        let mut config = GovernorConfigBuilder::default().period(period).burst_size(burst).key_extractor(key);
-        if self.headers {
-            behind!(self, GovernorLayer::<_, _, Body>::new(config.use_headers().finish().unwrap()))
-        } else {
-            behind!(self, GovernorLayer::<_, _, Body>::new(config.finish().unwrap()))
+        let limit = |period, burst| {
+            GovernorConfigBuilder::default().period(period).burst_size(burst).key_extractor(key.clone())
+        };
+        // Each choice is another type.
+        macro_rules! contestant {
+            ($config:expr) => {{
+                let layer = GovernorLayer::<_, _, Body>::new($config.finish().unwrap());
+                let daily = limit(Duration::from_hours(24) / 1_000_000, 1_000_000).finish().unwrap();
+                if self.two_limits {
+                    behind!(self, (layer, GovernorLayer::<_, _, Body>::new(daily)))
+                } else {
+                    behind!(self, layer)
+                }
+            }};
         }
+        if self.headers { contestant!(limit(period, burst).use_headers()) } else { contestant!(limit(period, burst)) }
     }
 }
 
@@ -218,14 +247,18 @@ where
     }
 }
 
-fn request(caller: u32) -> Request<Body> {
-    let peer = SocketAddr::from((Ipv4Addr::from(0xc612_0000 + caller), 50_000));
-    let request = Request::get("/v1/models")
+fn request(key: Key, caller: u32) -> Request<Body> {
+    let mut peer = Ipv4Addr::from(0xc612_0000 + caller);
+    let mut request = Request::get("/v1/models")
         .header("host", "api.example.com")
         .header("user-agent", "bench/1.0")
         .header("accept", "*/*")
         .header(API_KEY, format!("tenant-{caller:08}"));
-    request.extension(ConnectInfo(peer)).body(Body::empty()).unwrap()
+    if key == Key::Forwarded {
+        request = request.header(FORWARDED_FOR, peer.to_string());
+        peer = BALANCER;
+    }
+    request.extension(ConnectInfo(SocketAddr::from((peer, 50_000)))).body(Body::empty()).unwrap()
 }
 
 fn answer(request: Request<Body>) -> std::future::Ready<Result<Response<Body>, Infallible>> {
