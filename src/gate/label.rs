@@ -16,6 +16,7 @@ pub(crate) struct Label {
     pub(super) name: Name,
     pub quota: Quota,
     /// Which of the kept labels it is, so that what is written about it can be kept too.
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
     pub number: Option<usize>,
 }
 

@@ -79,31 +79,33 @@ fn check_one(
     sole: &Sole,
 ) -> Admission {
     let (core, plan, set) = (&*gate.core, caller.profile.name, &caller.profile.set);
-    let key = subject.key(Per::Tenant);
-    let debit = || set.limits[0].rate().debit(key, call.cost);
+    let (rate, key) = (|| set.limits[0].rate(), subject.key(Per::Tenant));
     let deny = |denial: Denial| {
         let (outcome, name, at) = (Series::Requests(Outcome::Denied), denial.name, denial.at);
         core.count_denial(outcome, plan, name, subject, at);
         Admission::Ready(Err(denial))
     };
     if let Some(fleet) = &rules.services.fleet {
-        match fleet.take(&[debit()]) {
+        match fleet.take(&[rate().debit(key, call.cost)]) {
             Answer::Granted => {}
-            Answer::Refused(refusal) => return deny(Denial::by_fleet(*sole.label, &refusal)),
+            Answer::Refused(refusal) => return deny(Denial::by_fleet(rate().label, &refusal)),
             Answer::Ask => return check_all(gate, rules, call, caller, subject, &[]),
         }
     }
     match sole.limiter.request(key).plan(&set.engine_plan).cost(call.cost).check() {
         Ok(allowed) => {
             core.counters.add(Series::Requests(Outcome::Allowed), plan, Name::NONE, 1);
-            let held = rules.limits_units.then(|| hold(gate, rules, caller, subject, &[]));
-            Admission::Ready(Ok(Permit { sole: Some((sole.label, allowed.remaining())), held }))
+            let mut held = rules.limits_units.then(|| hold(gate, rules, caller, subject, &[]));
+            if sole.kept_label.is_none() {
+                held.get_or_insert_with(Pooled::new).tightest = Some((rate().label, allowed.remaining()));
+            }
+            Admission::Ready(Ok(Permit { sole: sole.kept_label.map(|label| (label, allowed.remaining())), held }))
         }
         Err(denied) => {
             if let Some(fleet) = &rules.services.fleet {
-                debit().settle(&**fleet, 0);
+                rate().debit(key, call.cost).settle(&**fleet, 0);
             }
-            deny(Denial::by_rate(*sole.label, denied))
+            deny(Denial::by_rate(rate().label, denied))
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::gate::label::Label;
 /// A call was admitted. Keep this until its response has ended: dropping it frees the call's `in_flight` slots.
 #[must_use = "dropping a permit ends the request"]
 pub struct Permit {
-    /// The one limit that it met, and what is left of that. Any other standing is held, to keep a permit small.
+    /// The one limit that it met, and what is left of that. Any other standing is in `held`, so that this stays small.
     pub(super) sole: Option<(&'static Label, u64)>,
     pub(super) held: Option<Pooled>,
 }

@@ -6,7 +6,7 @@ use ahash::{AHashMap, RandomState};
 
 use super::lane::{Family, Lane, Seats};
 use super::{Limit, LimitSet, Meter, Rate, RouteRules, Unit};
-use crate::gate::label::Label;
+use crate::gate::label::{KEPT_LABELS, Label};
 use crate::gate::name::Name;
 use crate::gate::policy::{Limits, Per, Policy, REQUESTS, Route, validate};
 use crate::gate::quotas::period_name;
@@ -14,8 +14,9 @@ use crate::gate::routing::Pattern;
 use crate::{Clock, Plan, Priority, Quota};
 
 /// The family of lanes that all plans share.
-pub(super) const TENANTS: Scope<'static> = Scope { id: "", prefix: "", per: Per::Tenant, route: None, is_plan: true };
-pub(super) const OVERRIDES: Scope<'static> = Scope { is_plan: false, ..TENANTS };
+pub(super) const TENANTS: Scope<'static> =
+    Scope { id: "", prefix: "", per: Per::Tenant, route: None, keeps_labels: true };
+pub(super) const OVERRIDES: Scope<'static> = Scope { keeps_labels: false, ..TENANTS };
 pub(super) const ANONYMOUS: Scope<'static> = Scope { id: "anonymous:", prefix: "anonymous ", ..TENANTS };
 
 /// Whose limits these are.
@@ -27,8 +28,8 @@ pub(super) struct Scope<'a> {
     prefix: &'a str,
     per: Per,
     route: Option<&'a Route>,
-    /// There are too many routes and overrides to keep their labels.
-    is_plan: bool,
+    /// Off where there may be so many labels that none would be left for the plans.
+    keeps_labels: bool,
 }
 
 /// Where everything of one policy sits. The next policy starts from it.
@@ -133,7 +134,7 @@ impl Draft<'_> {
                 let name = Name::new(&format!("{}{}{suffix}", scope.prefix, unit_name.as_str()));
                 let shared_name = format!("{family}/{period}").into();
                 let label = Label::new(name, quota);
-                let kept = if scope.is_plan && unit == Unit::REQUESTS { label.kept() } else { None };
+                let kept = if scope.keeps_labels && unit == Unit::REQUESTS { label.kept() } else { None };
                 let label = kept.map_or(label, |&kept| kept);
                 compiled.push(limit(name, unit, Meter::Rate(Rate { lane, quota, label, shared_name, fail_closed })));
             }
@@ -170,6 +171,7 @@ impl Draft<'_> {
             1 => text,
             number => format!("{text} #{number}"),
         };
+        let keeps_labels = routes.len() <= KEPT_LABELS / 4;
         let compile = |route: &Route| {
             let pattern = validate::pattern(route).expect("the policy has been validated");
             let name = numbered(pattern.to_string());
@@ -179,7 +181,7 @@ impl Draft<'_> {
                 let id = format!("{id}:{callers}");
                 self.set(
                     id.clone(),
-                    Scope { id: &id, prefix: &prefix, per: route.per, route: Some(route), is_plan: false },
+                    Scope { id: &id, prefix: &prefix, per: route.per, route: Some(route), keeps_labels },
                     Name::NONE,
                     &route.limits,
                 )

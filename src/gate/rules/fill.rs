@@ -23,10 +23,8 @@ impl Compiler {
             let has_one_rate = on_admission.next().is_some_and(|limit| matches!(limit.meter, Meter::Rate(_)))
                 && on_admission.next().is_none();
             let is_simple = has_one_rate && !is_steered && !policy.shadow && set.max_wait.is_zero();
-            let sole = set.limits.first().filter(|_| is_simple).and_then(|limit| {
-                let label = limit.rate().label.kept()?;
-                Some(Sole { limiter: limit.rate().lane.limiter().clone(), label })
-            });
+            let rate = is_simple.then(|| set.limits[0].rate());
+            let sole = rate.map(|rate| Sole { limiter: rate.lane.limiter().clone(), kept_label: rate.label.kept() });
             let priority = limits.priority.as_ref().map(|priority| priority.value).unwrap_or_default();
             Profile { name: Name::new(name), id: hasher.hash_one(name), priority, set, sole }
         };

@@ -119,7 +119,7 @@ pub(super) struct Profile {
 /// A profile's first limit, if that is all that a request meets and can only say yes or no.
 pub(super) struct Sole {
     pub limiter: Limiter<[u8]>,
-    pub label: &'static Label,
+    pub kept_label: Option<&'static Label>,
 }
 
 pub(super) struct RouteRules {
