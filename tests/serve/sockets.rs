@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::sync::mpsc;
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use crate::client::{PATIENCE, listen};
@@ -89,5 +90,36 @@ async fn a_reset_is_not_taken_for_the_end_of_a_response() {
         let response = read_to_close(client).await;
         assert!(response.contains("until the close"), "{response}");
         assert_eq!(response.ends_with("\r\n0\r\n\r\n"), !resets, "{response}");
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_that_answers_and_closes_during_an_upload_is_heard_out() {
+    let (listener, upstream) = listen().await;
+    let gateway = Gateway::before(upstream, POLICY, "");
+    for (length, piece) in [(100, 1000), (6000, 1000), (6000, 50_000), (20_000, 1000), (20_000, 50_000)].repeat(20) {
+        let mut client = gateway.client.raw("PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 100000000\r\n\r\n").await;
+        let (mut reader, mut writer) = client.split();
+        let upload = async {
+            while writer.write_all(&vec![0; piece]).await.is_ok() {
+                yield_now().await;
+            }
+        };
+        let body = "x".repeat(length);
+        let refuse = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.read_exact(&mut [0; 10_000]).await.unwrap();
+            let response = format!("HTTP/1.1 413 No\r\ncontent-length: {length}\r\n\r\n{body}");
+            stream.write_all(response.as_bytes()).await.unwrap();
+            drop(stream);
+            let mut received = Vec::new();
+            while !received.ends_with(body.as_bytes()) {
+                assert_ne!(reader.read_buf(&mut received).await.unwrap(), 0, "{length} bytes were cut");
+            }
+        };
+        tokio::select! {
+            () = upload => panic!("the connection was broken off before {length} bytes had come"),
+            heard = timeout(PATIENCE, refuse) => heard.unwrap(),
+        }
     }
 }

@@ -20,7 +20,7 @@ use weirgate::tower::GateLayer;
 
 use super::headers::Peer;
 use super::proxy::Proxy;
-use super::socket::Socket;
+use super::socket::{Side, Socket};
 use super::upload::Upload;
 use super::upstream::Upstream;
 use super::{Origin, Settings};
@@ -84,7 +84,7 @@ impl Server {
         });
 
         // A connection's errors are its client's doing, and hyper has answered those that it can.
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(Socket::new(stream)), service));
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(Socket::new(stream, Side::Client)), service));
         tokio::select! {
             biased;
             _ = connection.as_mut() => {}

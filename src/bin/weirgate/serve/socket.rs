@@ -21,14 +21,24 @@ const SMALL: usize = 4096;
 
 pub(super) struct Socket(Rc<RefCell<Pipe>>);
 
+/// Who is at the other end.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Client,
+    /// It may answer and close in the middle of an upload. hyper would drop that answer if a write failed, so such
+    /// writes vanish, and the failure is left for the reader.
+    Upstream,
+}
+
 struct Pipe {
     stream: TcpStream,
+    side: Side,
     inbox: Vec<u8>,
     outbox: Vec<u8>,
     /// Whether reading is the pump's job. If so, it is awake or the stream will wake it.
     reads_ahead: bool,
-    /// What the pump met, for the next call to report.
-    error: Option<io::Error>,
+    /// The kernel reports a failure once, and then an end. The reader gets this in place of that end.
+    failure: Option<io::ErrorKind>,
     pump: Waker,
     /// Waits for the inbox to fill.
     reader: Option<Waker>,
@@ -37,15 +47,16 @@ struct Pipe {
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: TcpStream, side: Side) -> Self {
         // This fails only on a connection that is already dead, as its first read will say.
         let _ = stream.set_nodelay(true);
         let pipe = Rc::new(RefCell::new(Pipe {
             stream,
+            side,
             inbox: Vec::new(),
             outbox: Vec::new(),
             reads_ahead: true,
-            error: None,
+            failure: None,
             pump: Waker::noop().clone(),
             reader: None,
             writer: None,
@@ -66,7 +77,7 @@ impl Pipe {
         let sent = self.poll_send(cx);
         let received = self.poll_receive(cx);
         if let (Poll::Ready(Err(error)), _) | (_, Poll::Ready(Err(error))) = (sent, received) {
-            self.error.get_or_insert(error);
+            self.failure.get_or_insert(error.kind());
             self.reads_ahead = false;
             self.outbox.clear();
         }
@@ -93,26 +104,36 @@ impl Pipe {
             ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer))?;
             self.inbox.extend_from_slice(buffer.filled());
             // The reader goes to the stream itself for the rest of a large message, and to see the stream's end.
-            self.reads_ahead = is_small(buffer.filled().len()) && buffer.remaining() > 0;
+            self.reads_ahead = !buffer.filled().is_empty() && buffer.remaining() > 0;
         }
         Poll::Ready(Ok(()))
     }
 
-    fn check(&mut self) -> io::Result<()> {
-        self.error.take().map_or(Ok(()), Err)
+    fn poll_write(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>], length: usize) -> Poll<io::Result<usize>> {
+        if self.outbox.len() + length > SMALL {
+            ready!(self.poll_sent(cx));
+        }
+        self.check()?;
+        if length > SMALL {
+            let sent = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
+            return sent.map_err(|error| (*self.failure.insert(error.kind())).into());
+        }
+        pieces.iter().for_each(|piece| self.outbox.extend_from_slice(piece));
+        self.pump.wake_by_ref();
+        Poll::Ready(Ok(length))
     }
 
-    fn poll_sent(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_sent(&mut self, cx: &Context<'_>) -> Poll<()> {
         if self.outbox.is_empty() {
-            return Poll::Ready(self.check());
+            return Poll::Ready(());
         }
         self.writer = Some(cx.waker().clone());
         Poll::Pending
     }
-}
 
-fn is_small(length: usize) -> bool {
-    (1..SMALL).contains(&length)
+    fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
 }
 
 impl AsyncRead for Socket {
@@ -127,11 +148,14 @@ impl AsyncRead for Socket {
             pipe.reader.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
             return Poll::Pending;
         }
-        pipe.check()?;
         ready!(Pin::new(&mut pipe.stream).poll_read(cx, buffer))?;
-        if is_small(room - buffer.remaining()) {
-            pipe.reads_ahead = true;
-            pipe.pump.wake_by_ref();
+        match room - buffer.remaining() {
+            0 => pipe.check()?,
+            1..SMALL => {
+                pipe.reads_ahead = true;
+                pipe.pump.wake_by_ref();
+            }
+            _ => {}
         }
         Poll::Ready(Ok(()))
     }
@@ -149,16 +173,10 @@ impl AsyncWrite for Socket {
     ) -> Poll<io::Result<usize>> {
         let pipe = &mut *self.0.borrow_mut();
         let length = pieces.iter().map(|piece| piece.len()).sum();
-        if pipe.outbox.len() + length > SMALL {
-            ready!(pipe.poll_sent(cx))?;
+        match pipe.poll_write(cx, pieces, length) {
+            Poll::Ready(Err(_)) if pipe.side == Side::Upstream => Poll::Ready(Ok(length)),
+            outcome => outcome,
         }
-        pipe.check()?;
-        if length > SMALL {
-            return Pin::new(&mut pipe.stream).poll_write_vectored(cx, pieces);
-        }
-        pieces.iter().for_each(|piece| pipe.outbox.extend_from_slice(piece));
-        pipe.pump.wake_by_ref();
-        Poll::Ready(Ok(length))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -172,7 +190,7 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let pipe = &mut *self.0.borrow_mut();
-        ready!(pipe.poll_sent(cx))?;
+        ready!(pipe.poll_sent(cx));
         Pin::new(&mut pipe.stream).poll_shutdown(cx)
     }
 }

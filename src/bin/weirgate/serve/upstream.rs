@@ -17,7 +17,7 @@ use weirgate::{Bucket, Quota};
 
 use super::connection::{LocalExecutor, MAX_HEAD};
 use super::fault::Fault;
-use super::socket::Socket;
+use super::socket::{Side, Socket};
 use super::upload::Upload;
 use super::{Origin, log};
 
@@ -115,7 +115,7 @@ impl Upstream {
     async fn connect(&self) -> Result<TokioIo<Socket>, Fault> {
         let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.origin.address()));
         let stream = connecting.await.map_err(|_| Fault::SlowUpstream)?.map_err(Fault::Unreachable)?;
-        Ok(TokioIo::new(Socket::new(stream)))
+        Ok(TokioIo::new(Socket::new(stream, Side::Upstream)))
     }
 
     fn take(&self) -> Option<Lease> {
