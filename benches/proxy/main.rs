@@ -1,6 +1,6 @@
 //! `weirgate serve` on loopback: its speed beside nginx, and its behaviour under overload.
 //!
-//! `cargo bench --features cli --bench proxy [-- nginx [FILTER] | overload]`
+//! `cargo bench --features cli --bench proxy [-- nginx [FILTER [CONNECTIONS]] | overload]`
 //!
 //! The first needs Linux, two cores, and `nginx`, `wrk` and `taskset` on the `PATH`.
 
@@ -15,7 +15,7 @@ fn main() {
     let mut words = std::env::args().skip(1).filter(|word| !word.starts_with('-'));
     let part = words.next();
     if part.as_deref().is_none_or(|part| part == "nginx") {
-        nginx::compare(&words.next().unwrap_or_default());
+        nginx::compare(&words.next().unwrap_or_default(), words.next().as_deref().unwrap_or("64"));
     }
     if part.as_deref().is_none_or(|part| part == "overload") {
         overload::compare();

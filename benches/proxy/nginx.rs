@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use crate::process::{Server, on_cores};
 
 const ROUNDS: usize = 15;
-const CONNECTIONS: &str = "64";
 
 /// The cores of the proxy, and those of `wrk` and the upstream. In the first, a fast proxy waits for the other core,
 /// so two fast ones tie. In the last, nobody waits.
@@ -15,9 +14,9 @@ const LAYOUTS: [(&str, &[usize], &[usize]); 3] =
 const LOADS: [(&str, &str, bool); 3] =
     [("proxying 2 bytes", "/small", true), ("proxying 32 KB", "/large", true), ("denying", "/small", false)];
 
-pub fn compare(filter: &str) {
+pub fn compare(filter: &str, connections: &str) {
     println!(
-        "Requests a second over {CONNECTIONS} connections: medians of {ROUNDS} turns. The target ratio is 1 or more.\n"
+        "Requests a second over {connections} connections: medians of {ROUNDS} turns. The target ratio is 1 or more.\n"
     );
     println!("| Case | weirgate | p99 | nginx | p99 | Ratio |\n|---|---|---|---|---|---|");
     for (layout, proxy_cores, other_cores) in LAYOUTS {
@@ -36,7 +35,7 @@ pub fn compare(filter: &str) {
             let mut turns = [Vec::new(), Vec::new()];
             for _ in 0..ROUNDS {
                 for (proxy, turns) in proxies.iter().zip(&mut turns) {
-                    turns.push(wrk(other_cores, &format!("http://{}{path}", proxy.address), allowed));
+                    turns.push(wrk(other_cores, connections, &format!("http://{}{path}", proxy.address), allowed));
                 }
             }
             // A shared machine's speed drifts, so each turn is compared with its neighbour.
@@ -63,7 +62,7 @@ fn limit_req(cores: &[usize], allowed: bool, upstream: SocketAddr) -> Server {
     let (rate, burst) = if allowed { ("1000000r/s", "burst=1000000 nodelay") } else { ("1r/m", "") };
     let http = format!(
         "limit_req_zone $binary_remote_addr zone=clients:10m rate={rate};
-        upstream backend {{ server {upstream}; keepalive 128; keepalive_requests 1000000000; }}"
+        upstream backend {{ server {upstream}; keepalive 1024; keepalive_requests 1000000000; }}"
     );
     let server = format!(
         r#"location / {{
@@ -78,8 +77,8 @@ fn limit_req(cores: &[usize], allowed: bool, upstream: SocketAddr) -> Server {
 }
 
 /// One second of load: requests a second, and the 99th percentile of latency.
-fn wrk(cores: &[usize], url: &str, allowed: bool) -> (f64, String) {
-    let output = on_cores(cores, "wrk").args(["-t1", "-c", CONNECTIONS, "-d1s", "--latency", url]).output();
+fn wrk(cores: &[usize], connections: &str, url: &str, allowed: bool) -> (f64, String) {
+    let output = on_cores(cores, "wrk").args(["-t1", "-c", connections, "-d1s", "--latency", url]).output();
     let report = String::from_utf8(output.unwrap().stdout).unwrap();
     let after = |label| report.lines().find_map(|line| line.trim().strip_prefix(label)).map(str::trim);
     let sent = report.lines().find_map(|line| line.split_once(" requests in")).expect("wrk did not run").0;

@@ -53,7 +53,7 @@ impl Server {
         let workers = cores.len();
         let config = format!(
             "daemon off; pid nginx.pid; error_log stderr crit; worker_processes {workers};
-            events {{ worker_connections 1000; }}
+            events {{ worker_connections 4000; }}
             http {{
                 access_log off; keepalive_requests 1000000000;
                 client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
