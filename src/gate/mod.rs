@@ -48,5 +48,7 @@ pub use handle::Gate;
 #[cfg(feature = "tower")]
 pub(crate) use label::{KEPT_LABELS, Label};
 pub use policy::{ClusterSettings, Limits, Overload, Per, Policy, PolicyError, Route, Tenant, Warning};
+#[cfg(feature = "tower")]
+pub(crate) use quotas::whole_seconds;
 pub use report::{LimitUsage, Throttled};
 pub use watch::{PolicyFile, Watch};

@@ -21,3 +21,9 @@ pub(super) fn period_name(quota: Quota) -> String {
     let one = if period.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
     format!("{one}{period}")
 }
+
+/// Rounded up.
+#[inline]
+pub(crate) fn whole_seconds(duration: Duration) -> u64 {
+    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+}

@@ -1,12 +1,10 @@
 //! The headers that tell a client where it stands.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::ietf;
-use crate::gate::Label;
+use crate::gate::{Label, whole_seconds};
 
 const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -59,8 +57,4 @@ pub(super) fn number(value: u64) -> HeaderValue {
         Ok(digit @ 0..10) => HeaderValue::from_static(&"0123456789"[digit..=digit]),
         _ => text(itoa::Buffer::new().format(value).into()),
     }
-}
-
-pub(super) fn whole_seconds(duration: Duration) -> u64 {
-    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }

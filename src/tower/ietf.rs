@@ -9,9 +9,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use itoa::Buffer;
 
-use super::headers::whole_seconds;
 use crate::Quota;
-use crate::gate::{KEPT_LABELS, Label};
+use crate::gate::{KEPT_LABELS, Label, whole_seconds};
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");

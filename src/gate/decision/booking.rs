@@ -182,7 +182,7 @@ impl Claim<'_> {
             let mut places = rate.lane.queue.at(now);
             let caller = places.caller(self.subject);
             let (allowed, receipt, _) = ask(check.max_wait.saturating_sub(places.booked_by(caller)))?;
-            let (length, delay) = (time_for(rate.quota, check.cost), receipt.grant.delay);
+            let (length, delay) = (time_for(rate.label.quota, check.cost), receipt.grant.delay);
             Ok((allowed, receipt, (charge && delay > 0).then(|| places.book(caller, length, now + delay))))
         })
     }

@@ -8,6 +8,7 @@ use http::StatusCode;
 use crate::gate::fleet::Refusal;
 use crate::gate::label::Label;
 use crate::gate::name::Name;
+use crate::gate::quotas::whole_seconds;
 use crate::{Denied, Quota, Reason};
 
 /// The retry time of denials that end when other requests do.
@@ -114,7 +115,7 @@ impl Denial {
     /// The value for `Retry-After`: whole seconds, rounded up, and at least 1.
     #[inline]
     pub fn retry_after_secs(&self) -> Option<u64> {
-        self.retry_after.map(|wait| (wait.as_secs() + u64::from(wait.subsec_nanos() > 0)).max(1))
+        self.retry_after.map(|wait| whole_seconds(wait).max(1))
     }
 
     /// The state of the limit, if it is a rate.

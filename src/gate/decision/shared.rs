@@ -57,7 +57,7 @@ impl Claim<'_> {
             let mut places = rate.lane.queue.at(now);
             if place.is_none_or(|local| places.cancel(local)) {
                 let caller = places.caller(self.subject);
-                place = Some(places.book(caller, time_for(rate.quota, check.cost), now + nanos));
+                place = Some(places.book(caller, time_for(rate.label.quota, check.cost), now + nanos));
             }
         }
         booking.delay = Some(Delay { check: index, nanos, until: now + nanos, place });
@@ -85,7 +85,7 @@ impl Claim<'_> {
     fn debit<'a>(&'a self, check: &Check<'a>) -> Debit<'a> {
         let (limit, rate) = (check.limit, check.limit.rate());
         let is_own_request_rate = limit.unit == Unit::REQUESTS && !limit.on_route;
-        let is_lent = self.terms.boost > 1.0 && is_own_request_rate && Plan::new(rate.quota).is_paced();
+        let is_lent = self.terms.boost > 1.0 && is_own_request_rate && Plan::new(rate.label.quota).is_paced();
         let price = if is_lent { self.terms.boost.recip() as f32 } else { 1.0 };
         Debit { price, max_wait: check.max_wait, ..rate.debit(self.subject.key(limit.per), check.cost) }
     }

@@ -34,7 +34,7 @@ impl Gate {
                 let (quota, capacity, remaining) = match limit.meter {
                     Meter::Rate(ref rate) => {
                         let usage = rate.lane.limiter().request(key).plan(&set.engine_plan).peek();
-                        (Some(rate.quota), rate.quota.burst_size(), usage.remaining())
+                        (Some(rate.label.quota), rate.label.quota.burst_size(), usage.remaining())
                     }
                     Meter::Slots { id, capacity } => {
                         (None, capacity.into(), capacity.saturating_sub(self.core.slots.in_use(id, key)).into())
@@ -109,7 +109,7 @@ fn introduce(rules: &Rules, call: &Call<'_>, caller: Caller<'_>, subject: Subjec
 
 fn describe(limit: &Limit, subject: Subject<'_>, max_wait: Duration) -> String {
     let size = match &limit.meter {
-        Meter::Rate(rate) => rate.quota.to_string(),
+        Meter::Rate(rate) => rate.label.quota.to_string(),
         Meter::Slots { capacity, .. } => capacity.to_string(),
     };
     let sharers = match limit.per {

@@ -136,7 +136,7 @@ impl Draft<'_> {
                 let label = Label::new(name, quota);
                 let kept = if scope.keeps_labels && unit == Unit::REQUESTS { label.kept() } else { None };
                 let label = kept.map_or(label, |&kept| kept);
-                compiled.push(limit(name, unit, Meter::Rate(Rate { lane, quota, label, shared_name, fail_closed })));
+                compiled.push(limit(name, unit, Meter::Rate(Rate { lane, label, shared_name, fail_closed })));
             }
             seating.push((unit_name, seats));
         }

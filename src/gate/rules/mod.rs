@@ -28,7 +28,7 @@ use super::label::Label;
 use super::name::Name;
 use super::routing::Router;
 use super::words::Words;
-use crate::{Limiter, Priority, Quota};
+use crate::{Limiter, Priority};
 
 /// What a limit counts: requests, one of the policy's units in order, or slots.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,6 @@ pub(super) enum Meter {
 
 pub(super) struct Rate {
     pub lane: Arc<Lane>,
-    pub quota: Quota,
     pub label: Label,
     /// What a fleet knows it by.
     pub shared_name: Arc<str>,
@@ -90,7 +89,7 @@ impl Rate {
     /// What a fleet is asked for, at the contract's price and with no wait.
     #[inline(always)]
     pub(super) fn debit<'a>(&'a self, key: &'a [u8], cost: u64) -> Debit<'a> {
-        let Self { quota, fail_closed, .. } = *self;
+        let (quota, fail_closed) = (self.label.quota, self.fail_closed);
         Debit { limit: &self.shared_name, key, quota, cost, price: 1.0, max_wait: Duration::ZERO, fail_closed }
     }
 }
