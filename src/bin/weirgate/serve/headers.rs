@@ -135,7 +135,10 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     for (name, value) in &*headers {
         match name.as_str() {
             "connection" if value == "keep-alive" => {}
-            "connection" => unwanted.extend(tokens(value).filter_map(|token| HeaderName::from_bytes(token).ok())),
+            "connection" => {
+                let named = tokens(value).filter_map(|token| str::from_utf8(token).ok());
+                unwanted.extend(named.filter(|name| headers.contains_key(*name)).filter_map(|name| name.parse().ok()));
+            }
             // Both at once is how requests are smuggled. hyper frames each hop anew from the body itself.
             "transfer-encoding" => unwanted.push(CONTENT_LENGTH),
             // hyper answers it when the body is first read.

@@ -50,31 +50,29 @@ async fn forward(client: Rc<Client>, request: Request<Upload>) -> Result<Reply, 
     let mut exchange = pin!(client.server.upstream.send(request));
     let mut timer = client.spare_timer.take().unwrap_or_else(|| Box::pin(sleep(patience)));
     timer.as_mut().reset(Instant::now() + patience);
-    let fault = loop {
-        let outcome = tokio::select! {
+    let outcome = loop {
+        tokio::select! {
             biased;
-            outcome = exchange.as_mut() => Some(outcome),
-            () = timer.as_mut() => None,
-        };
-        match outcome {
-            // We never ask for an upgrade, and a tunnel would carry requests past the gate.
-            Some(Ok((response, _))) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                break Fault::BadResponse(None);
-            }
-            Some(Ok((mut response, lease))) => {
-                client.spare_timer.set(Some(timer));
-                *response.version_mut() = Version::HTTP_11;
-                headers::remove_hop_by_hop(response.headers_mut());
-                return Ok(response.map(|body| Either::Left(Download::new(body, lease, Rc::clone(&client)))));
-            }
-            Some(Err(fault)) => break fault,
-            None => match progress.as_ref().map(|progress| progress.latest() + patience) {
+            outcome = exchange.as_mut() => break outcome,
+            () = timer.as_mut() => match progress.as_ref().map(|progress| progress.latest() + patience) {
                 Some(later) if later > Instant::now() => timer.as_mut().reset(later),
-                _ => break Fault::SlowUpstream,
+                _ => break Err(Fault::SlowUpstream),
             },
         }
     };
-    Ok(fail(&client, fault))
+    client.spare_timer.set(Some(timer));
+    Ok(match outcome {
+        // We never ask for an upgrade, and a tunnel would carry requests past the gate.
+        Ok((response, _)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            fail(&client, Fault::BadResponse(None))
+        }
+        Ok((mut response, lease)) => {
+            *response.version_mut() = Version::HTTP_11;
+            headers::remove_hop_by_hop(response.headers_mut());
+            response.map(|body| Either::Left(Download::new(body, lease, Rc::clone(&client))))
+        }
+        Err(fault) => fail(&client, fault),
+    })
 }
 
 fn fail(client: &Client, fault: Fault) -> Reply {
